@@ -23,6 +23,11 @@ HEADERS := $(wildcard runtime/*.h include/*.h) $(ABI)/seimi_abi.h
 .PHONY: all
 all: $(OUT)/libseimi.a $(OUT)/include/seimi.h $(patsubst gcc/%,$(OUT)/%,$(wildcard gcc/*))
 
+# Skylake and its heirs decode a branch afresh each time if it touches a 32-byte boundary.
+# The padding is NOPs, since a uprobe cannot be set on an instruction with a segment prefix.
+$(OBJ)/hooks.S.o $(OBJ)/gate.S.o: FLAGS += \
+	-Wa,-mbranches-within-32B-boundaries,-malign-branch-prefix-size=0
+
 $(OBJ)/%.o: runtime/% $(HEADERS) Makefile
 	@mkdir -p $(@D)
 	$(RUNTIME_CC) $(FLAGS) -c -o $@ $<
