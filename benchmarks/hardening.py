@@ -3,8 +3,8 @@
 
 python -m benchmarks.hardening [STARTS]
 
-The target is for the hooks alone: an unisolated build, with no WRPKRU or RDPKRU. On a host with
-protection keys the isolated builds are measured too.
+The target is for the hooks alone: an unisolated build, with no WRPKRU, RDPKRU or seccomp filter.
+On a host with protection keys the filter and the isolated builds are measured too.
 """
 
 import os
@@ -71,7 +71,9 @@ def _contenders(folder: Path) -> dict[str, list[Path]]:
     launcher, plain = folder / "launcher", build("nginx", "plain")
     compile_ = [str(command_path("seimi-cc")), "-xc", "-", "-o", str(launcher)]
     subprocess.run(compile_, input=_LAUNCHER, text=True, check=True)
-    contenders = {"plain": [plain], "plain again": [plain], "filter alone": [launcher, plain]}
+    contenders = {"plain": [plain], "plain again": [plain]}
+    if has_protection_keys():
+        contenders["filter alone"] = [launcher, plain]
     for kind in _KINDS:
         contenders[f"{kind}, unisolated"] = [_unisolated(build("nginx", kind), folder / kind)]
         if has_protection_keys():

@@ -3,6 +3,7 @@
 
 import pytest
 
+from tests.support import run
 from tests.toolchain.building import MODES, ROOT, cases_of, compile_program, run_natively
 
 pytestmark = pytest.mark.lab
@@ -44,6 +45,16 @@ def test_isolation_holds(lab, program, mode, case):
 def test_without_keys_each_attempt_succeeds(keyless, program, case, attempt):
     done = keyless.run(program, case, env={"SEIMI_ALLOW_UNISOLATED": "1"}, status=1)
     assert attempt in done.stderr
+
+
+def test_only_an_isolated_program_has_the_filter(lab, keyless, folder):
+    launcher = folder / "launcher"
+    source = "#include <unistd.h>\nint main(int c, char **v) { return execvp(v[1], v + 1); }\n"
+    run("seimi-cc", "-xc", "-", "-o", launcher, input=source)
+    command = (launcher, "grep", "Seccomp_filters", "/proc/self/status")
+    env = {"SEIMI_ALLOW_UNISOLATED": "1"}
+    assert lab.run(*command, env=env).stdout == "Seccomp_filters:\t1\n"
+    assert keyless.run(*command, env=env).stdout == "Seccomp_filters:\t0\n"
 
 
 @pytest.mark.parametrize("value", [None, "", "0", "10"])

@@ -122,14 +122,10 @@ static void install_guard(void)
 	const struct seimi_gates *gates = SEIMI_GATES;
 	const unsigned int count = sizeof(ranges) / sizeof(ranges[0]);
 
-	/* Without isolation it is there only so that a trial behaves like production. */
-	if (!seimi_isolated())
-		seimi_guard_install(ranges, count, 0);
-	else
-		seimi_need(seimi_guard_install(ranges, count,
-					       1 << gates->shadow_key | 1 << gates->readable_key |
-						       1 << gates->secret_key),
-			   "its seccomp filter was refused; allow the seccomp and prctl calls");
+	seimi_need(seimi_guard_install(ranges, count,
+				       1 << gates->shadow_key | 1 << gates->readable_key |
+					       1 << gates->secret_key),
+		   "its seccomp filter was refused; allow the seccomp and prctl calls");
 }
 
 /* The counters are wiped by now, and the module does not know the child. */
@@ -182,7 +178,9 @@ static void become_owner(struct draft *draft)
 	if (gates->line_offset != SEIMI_NO_LINE_OFFSET)
 		control->record_offset = seimi_record_init();
 
-	install_guard();
+	/* Without keys any stray write reaches the region, so a filter would only cost. */
+	if (seimi_isolated())
+		install_guard();
 	seimi_register(gates, control);
 }
 
