@@ -52,6 +52,7 @@ def refusal(machine):
 
 
 def expect_stints_on_every_cpu(machine):
+    """Also on the CPU that docs/lab.md warns of: its race needs another CPU to be busy."""
     for cpu in range(int(machine.run("nproc", "--all").stdout)):
         machine.run("taskset", "--cpu-list", cpu, PROGRAM, "entry.the_entry_call")
 
