@@ -3,11 +3,13 @@
 
     python -m benchmarks.recorder_overhead [--rounds N] [--only full,sampled] [--builds lean]
 
-Each round measures one and the same worker untraced, traced and untraced again. uftrace cannot
-attach, so it runs a second server.
+Each round measures one and the same worker untraced and traced, in random order. uftrace cannot
+attach, so it runs a second server. The worker has a CPU to itself. Both measurements follow the
+same unmeasured load, so that neither holds a tracer's start or end, or a server that was idle.
 """
 
 import argparse
+import os
 import random
 import shutil
 import signal
@@ -16,9 +18,11 @@ import subprocess
 import tempfile
 import time
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from pathlib import Path
 from typing import NamedTuple
+
+from scipy.stats import binom
 
 from seimi_cli.tables import print_table
 from seimi_common.system import require_program
@@ -27,6 +31,7 @@ from seimi_lab.server import Server
 from seimi_lab.servers import serve
 from seimi_tracer.recording import Recording
 
+_CPUS = sorted(os.sched_getaffinity(0))
 _WITH_TRACEFS = (
     "unshare",
     "--mount",
@@ -39,7 +44,8 @@ _WITH_TRACEFS = (
 class _Tracer(NamedTuple):
     title: str
     tracing: Callable[[Server, Path], AbstractContextManager[Server]]
-    requests: int = 10_000
+    seconds: float = 0.2  # how long its load would take untraced
+    warming: tuple[float, float] = (0.15, 0.15)  # the range of seconds of load before that
     every: int = 20  # it takes part in one of so many rounds
     target: float | None = None
 
@@ -47,8 +53,6 @@ class _Tracer(NamedTuple):
 @contextmanager
 def _recorded(server: Server, folder: Path, sample: float = 1.0) -> Iterator[Server]:
     with Recording(folder / "profile", [server.pid], sample=sample) as recording:
-        if sample < 1:
-            time.sleep(random.uniform(0, 1))  # the load meets the windows at any phase
         yield server
     assert recording.summary.switches and not recording.summary.lost, recording.summary
 
@@ -95,24 +99,25 @@ def _uftrace(server: Server, folder: Path) -> Iterator[Server]:
         data,
     ]
     with serve("nginx", build("nginx", "plain"), workers=1, prefix=prefix) as traced:
-        traced.load("keepalive", 2000)
         yield traced
     shutil.rmtree(data, ignore_errors=True)
 
 
 _TRACERS = {
+    "none": _Tracer("nothing, to show the noise", lambda server, _: nullcontext(server), every=1),
     "full": _Tracer("seimi-profile record", _recorded, every=1, target=1.10),
     "sampled": _Tracer(
         "seimi-profile record --sample 0.1",
         lambda server, folder: _recorded(server, folder, 0.1),
-        requests=120_000,
-        every=4,
+        seconds=1.0,  # one window and one pause
+        warming=(0.15, 1.15),  # so that it meets them at any phase
+        every=1,
         target=1.02,
     ),
     "perf": _Tracer("perf record, syscalls alone", _perf),
-    "strace": _Tracer("strace, syscalls alone", _strace, requests=5000),
+    "strace": _Tracer("strace, syscalls alone", _strace),
     "uftrace": _Tracer("uftrace, on the plain build", _uftrace),
-    "uprobe": _Tracer("a uprobe per switch", _uprobes, requests=5000),
+    "uprobe": _Tracer("a uprobe per switch", _uprobes),
 }
 
 
@@ -123,18 +128,31 @@ def _microseconds_per_request(server: Server, requests: int) -> float:
     return (server.cpu_seconds() - before) / requests * 1e6
 
 
-def _round(server: Server, folder: Path, tracer: _Tracer) -> tuple[float, float]:
-    """Microseconds per request: untraced, and traced."""
-    around = max(tracer.requests // 2, 5000)
-    before = _microseconds_per_request(server, around)
-    with tracer.tracing(server, folder) as traced:
-        during = _microseconds_per_request(traced, tracer.requests)
-    return (before + _microseconds_per_request(server, around)) / 2, during
+def _requests_per_second(server: Server) -> float:
+    began = time.monotonic()
+    return server.load("keepalive", 100_000).requests / (time.monotonic() - began)
+
+
+def _round(server: Server, folder: Path, tracer: _Tracer, rate: float) -> tuple[float, float]:
+    """Microseconds per request: untraced, and traced.
+
+    A shared host's speed drifts, so many short rounds say more than a few long ones.
+    """
+    requests, warming = int(tracer.seconds * rate), int(random.uniform(*tracer.warming) * rate)
+    costs = {}
+    for traced in random.sample([False, True], 2):
+        with tracer.tracing(server, folder) if traced else nullcontext(server) as measured:
+            os.sched_setaffinity(measured.workers()[0], _CPUS[-1:])
+            measured.load("keepalive", warming)
+            costs[traced] = _microseconds_per_request(measured, requests)
+    return costs[False], costs[True]
 
 
 def _row(tracer: _Tracer, rounds: list[tuple[float, float]]) -> list[object]:
-    ratios = [traced / untraced for untraced, traced in rounds]
-    low, _, high = statistics.quantiles(ratios * 2, n=4)
+    ratios = sorted(traced / untraced for untraced, traced in rounds)
+    # The sign test's interval for the median. Under six rounds it is only their range.
+    outside = max(int(binom.ppf(0.025, len(ratios), 0.5)), 1)
+    low, high = ratios[outside - 1], ratios[-outside]
     ratio = statistics.median(ratios)
     untraced = statistics.median(untraced for untraced, _ in rounds)
     verdict = (
@@ -152,22 +170,24 @@ def _measure(
         folder = Path(name)
         # Probes are on a file, so no other instance may share it.
         with serve("nginx", Path(shutil.copy(build("nginx", kind), folder)), workers=1) as server:
-            server.load("keepalive", 20_000)
+            os.sched_setaffinity(server.workers()[0], _CPUS[-1:])
+            rate = _requests_per_second(server)
             for number in range(rounds):
                 for tracer in tracers:
                     if number % tracer.every == 0:
-                        results[tracer].append(_round(server, folder, tracer))
+                        results[tracer].append(_round(server, folder, tracer, rate))
     return results
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rounds", type=int, default=60)
+    parser.add_argument("--rounds", type=int, default=100)
     parser.add_argument("--only", default=",".join(_TRACERS), help="some of %(default)s")
     parser.add_argument("--builds", default="lean,gate-all", help="some of %(default)s")
     options = parser.parse_args()
     tracers = [_TRACERS[name] for name in options.only.split(",")]
-    headings = ["tracer", "rounds", "untraced us", "ratio", "quartiles", "target"]
+    headings = ["tracer", "rounds", "untraced us", "ratio", "95% interval", "target"]
+    os.sched_setaffinity(0, _CPUS[:-1] or _CPUS)  # the client and the tracers inherit this
     for kind in options.builds.split(","):
         results = _measure(kind, tracers, options.rounds)
         print(f"CPU per request of keep-alive nginx ({kind} build), measured")
