@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: MIT
-"""Fixtures for tests in the lab. Tests share boots, and any kernel warning fails the test."""
+"""Fixtures for tests in the lab. One machine is up at a time, and any kernel warning fails."""
 
 import shutil
 
@@ -9,74 +9,67 @@ from seimi_lab.daemon import Daemon
 from seimi_lab.machine import Machine, Spec
 from tests.support import missing
 
-KEPT_MACHINES = 5
 
-
-def pytest_collection_modifyitems(items):
-    """Lab tests named for the Intel machine come last: Bochs takes a core even when idle."""
-    items.sort(key=lambda item: "intel" in item.name and "boot_lab" in item.fixturenames)
-
-
-class Machines:
-    """The machines that are up, the last used at the end."""
+class Bench:
+    """Holds the machine that is up, until a test asks for another."""
 
     def __init__(self, shared_folder):
         self.shared_folder = shared_folder
-        self.shared = {}
-        self.private = []
+        self.machine = None
+        self.reusable_as = None
 
     def boot(self, fresh=False, **fields):
         if not shutil.which("qemu-system-x86_64"):
             missing("the lab (scripts/setup installs it)")
         fields["shares"] = [self.shared_folder, *fields.get("shares", ())]
         spec = Spec(**{k: tuple(v) if isinstance(v, list) else v for k, v in fields.items()})
-        if fresh:
-            self.private.append(Machine(spec).__enter__())
-            return self.private[-1]
-        machine = self.shared.pop(spec, None) or Machine(spec).__enter__()
-        self.shared[spec] = machine
-        if len(self.shared) > KEPT_MACHINES:
-            default = Spec(shares=(self.shared_folder,))
-            self.shared.pop(next(each for each in self.shared if each != default)).close()
-        return machine
+        if fresh or spec != self.reusable_as:
+            self.clear()
+            self.machine = Machine(spec).__enter__()
+            self.reusable_as = None if fresh else spec
+        return self.machine
 
-    def check(self):
-        """Close the private machines and the damaged ones, and say what was wrong."""
-        complaints = [machine.trouble() for machine in self.private if machine.kernel_warnings()]
-        while self.private:
-            self.private.pop().close()
-        for spec, machine in list(self.shared.items()):
-            if machine.kernel_warnings() or not machine.alive:
-                complaints.append(machine.trouble())
-                self.shared.pop(spec).close()
-        if complaints:
-            pytest.fail(f"a lab kernel warned or stopped{''.join(complaints)}", pytrace=False)
+    def tidy(self):
+        """Close a machine that was for one test alone, or is damaged."""
+        machine = self.machine
+        if machine and (not self.reusable_as or machine.kernel_warnings() or not machine.alive):
+            self.clear()
 
-    def close(self):
-        try:
-            self.check()
-        finally:
-            for machine in self.shared.values():
-                machine.close()
+    def clear(self):
+        """Close the machine. Fail if its kernel warned, or if a shared one has stopped."""
+        machine, shared = self.machine, self.reusable_as
+        self.machine = self.reusable_as = None
+        if machine:
+            damaged = machine.kernel_warnings() or (shared and not machine.alive)
+            trouble = machine.trouble() if damaged else ""
+            machine.close()
+            if damaged:
+                pytest.fail(f"a lab kernel warned or stopped{trouble}", pytrace=False)
 
 
 @pytest.fixture(scope="session")
-def _machines(tmp_path_factory):
-    machines = Machines(tmp_path_factory.getbasetemp())
-    yield machines
-    machines.close()
+def _bench(tmp_path_factory):
+    bench = Bench(tmp_path_factory.getbasetemp())
+    yield bench
+    bench.clear()
 
 
 @pytest.fixture(autouse=True)
-def _kernels_stay_quiet(_machines):
+def _kernels_stay_quiet(_bench):
     yield
-    _machines.check()
+    _bench.tidy()
 
 
 @pytest.fixture(scope="session")
-def boot_lab(_machines):
+def boot_lab(_bench):
     """boot_lab(**fields of Spec) is a shared machine; with fresh=True, one for this test alone."""
-    return _machines.boot
+    return _bench.boot
+
+
+@pytest.fixture
+def empty_lab(_bench):
+    """No machine is up. For a test that boots one by other means."""
+    _bench.clear()
 
 
 @pytest.fixture

@@ -11,8 +11,6 @@ from seimi_kmod.device import SOURCE_DIR
 from seimi_lab.kernel import build_module, fetch_kernel
 from tests.support import missing, run
 
-pytestmark = pytest.mark.lab
-
 KERNELS = pytest.mark.parametrize("series", ["6.1", "6.12"])
 # What the patches of Debian's 6.1 export beyond mainline, but for drivers and binder's hooks.
 DEBIAN_ONLY = {

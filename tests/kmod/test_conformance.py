@@ -48,7 +48,7 @@ def conform_without_leaks(machine, *arguments, **options):
     return output
 
 
-@pytest.mark.lab
+@pytest.mark.lab("own")
 @pytest.mark.parametrize(
     ("kernel", "five_levels", "kpti"),
     [("6.1", True, False), ("6.1", False, True), ("6.12", True, True), ("6.12", False, False)],
@@ -68,14 +68,14 @@ def test_amd_conforms(boot_lab, kernel, five_levels, kpti):
     assert results(output)[1] == (QEMU if five_levels else QEMU | FOUR_LEVELS)
 
 
-@pytest.mark.lab
+@pytest.mark.lab("intel")
 def test_intel_conforms(boot_lab):
     output = conform(boot_lab(cpu="intel"), "--cases=300", "--stints=10000")
     assert "# VT-x on" in output
     assert results(output)[1] == BOCHS
 
 
-@pytest.mark.lab
+@pytest.mark.lab("own")
 @pytest.mark.slow
 @pytest.mark.timeout(3600)
 def test_intel_conforms_on_6_12_with_kpti(boot_lab):
@@ -83,7 +83,7 @@ def test_intel_conforms_on_6_12_with_kpti(boot_lab):
     assert results(conform(machine, timeout=3000))[1] == BOCHS
 
 
-@pytest.mark.lab
+@pytest.mark.lab("own")
 @pytest.mark.slow
 @pytest.mark.timeout(7200)
 @pytest.mark.parametrize(("cpu", "kernel"), [("amd", "6.1"), ("amd", "6.12"), ("intel", "6.1")])

@@ -11,11 +11,14 @@ import pytest
 from seimi_kmod.conformance import PROGRAM
 from seimi_kmod.device import SOURCE_DIR
 from seimi_lab import debian
+from seimi_lab.kernel import fetch_kernel
+from seimi_lab.spec import Spec
 from tests.support import eventually, run
 
 pytestmark = pytest.mark.lab
 
-VENDORS = pytest.mark.parametrize("cpu", ["amd", "intel"])
+INTEL = pytest.mark.lab("intel")
+VENDORS = pytest.mark.parametrize("cpu", ["amd", pytest.param("intel", marks=INTEL)])
 KVM = {"amd": "kvm_amd", "intel": "kvm_intel"}
 CREATE_VM = "open(my $kvm, '+<', '/dev/kvm') or die; ioctl($kvm, 0xae01, 0) or die $!;"
 
@@ -57,13 +60,14 @@ def expect_stints_on_every_cpu(machine):
         machine.run("taskset", "--cpu-list", cpu, PROGRAM, "entry.the_entry_call")
 
 
+@pytest.mark.lab("keyless")
 def test_it_names_the_feature_that_the_cpu_lacks(boot_lab):
     machine = boot_lab(cpu_flags=["-pku"], module=False)
     assert re.search("(?s)No such device.*the CPU lacks ospke", refusal(machine))
     assert "Bail out! the seimi module is not loaded" in machine.run(PROGRAM, status=1).stdout
 
 
-@pytest.mark.parametrize("cpu", ["amd", pytest.param("intel", marks=pytest.mark.slow)])
+@pytest.mark.parametrize("cpu", ["amd", pytest.param("intel", marks=[INTEL, pytest.mark.slow])])
 def test_it_and_kvm_keep_each_other_out(boot_lab, cpu):
     machine = boot_lab(cpu=cpu)
     machine.run("modprobe", KVM[cpu])
@@ -107,10 +111,10 @@ def test_parameters_set_the_policy_from_the_first_moment(lab, spin):
 
 
 @pytest.fixture(scope="module")
-def nmi_probe(boot_lab, tmp_path_factory):
+def nmi_probe(tmp_path_factory):
     folder = tmp_path_factory.mktemp("nmi")
     shutil.copytree(Path(__file__).with_name("nmi"), folder, dirs_exist_ok=True)
-    headers = boot_lab().kernel.headers
+    headers = fetch_kernel(Spec().kernel).headers
     run("make", "-C", headers, f"M={folder}", "CONFIG_DEBUG_INFO_BTF_MODULES=", "modules")
     return folder / "nmi_probe.ko"
 
@@ -134,6 +138,7 @@ def test_stints_go_on_after_the_kernel_has_gone_through_suspend(boot_lab, cpu, s
     expect_stints_on_every_cpu(machine)
 
 
+@pytest.mark.lab("own")
 def test_the_machine_reboots_under_a_thread_in_gr0(boot_lab, spin):
     machine = boot_lab(fresh=True)
     process = machine.start("taskset", "--cpu-list", "1", spin)

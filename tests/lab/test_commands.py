@@ -13,7 +13,7 @@ from seimi_lab.native import Native
 from seimi_tracer.native import obstacle
 from tests.support import eventually, missing, run
 
-pytestmark = pytest.mark.lab
+pytestmark = [pytest.mark.lab("own"), pytest.mark.usefixtures("empty_lab")]
 
 
 def test_run_gives_a_command_the_module_the_daemon_and_this_folder(tmp_path):

@@ -121,7 +121,8 @@ def test_the_module_is_in_the_machine_and_only_for_its_group(lab):
     assert lab.run("uname", "-r").stdout.strip() == lab.kernel.release
 
 
-def test_a_crash_is_reported_with_the_console():
+@pytest.mark.lab("own")
+def test_a_crash_is_reported_with_the_console(empty_lab):
     with Machine(Spec(module=False, kernel_args=["pti=on"], cpu_flags=["-pku"])) as machine:
         flags = machine.run("grep", "-m1", "^flags", "/proc/cpuinfo").stdout.split()
         assert "pti" in flags
@@ -136,7 +137,8 @@ def test_a_crash_is_reported_with_the_console():
         assert "emulator itself" not in machine.trouble()
 
 
-def test_an_emulator_that_dies_is_told_from_a_kernel_that_does():
+@pytest.mark.lab("own")
+def test_an_emulator_that_dies_is_told_from_a_kernel_that_does(empty_lab):
     with Machine(Spec(module=False)) as machine, machine.start("sleep", 600) as command:
         machine._emulator.process.send_signal(signal.SIGKILL)
         with pytest.raises(SeimiError, match="The emulator itself died: Killed"):

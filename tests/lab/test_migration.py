@@ -62,7 +62,7 @@ def test_the_module_counts_the_stints_that_evaluate_predicts(lab, lab_daemon, tm
 @pytest.mark.parametrize(
     ("name", "cpu"),
     [
-        ("nginx", "intel"),
+        pytest.param("nginx", "intel", marks=pytest.mark.lab("intel")),
         ("lighttpd", "amd"),
         ("memcached", "amd"),
         pytest.param("apache", "amd", marks=slow),

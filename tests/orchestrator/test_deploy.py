@@ -41,7 +41,7 @@ def test_systemd_accepts_the_unit_and_rates_it_as_hardened(unit, tmp_path):
     run("systemd-analyze", "security", "--offline=true", "--threshold=35", path)
 
 
-@pytest.mark.lab
+@pytest.mark.lab("own")
 @pytest.mark.slow
 def test_the_units_work_in_their_sandboxes_and_the_drop_in_opens_one(unit, boot_lab, builds):
     lab = boot_lab(fresh=True)

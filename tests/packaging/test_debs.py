@@ -23,7 +23,7 @@ __attribute__((noipa)) void serve(void) { usleep(10000); }
 int main(int argc, char **argv) { do serve(); while (argc > 1); }
 """
 
-pytestmark = pytest.mark.lab
+pytestmark = pytest.mark.lab("own")
 
 
 @pytest.fixture(scope="module")

@@ -39,8 +39,8 @@ def test_each_command_has_a_version_and_an_example(installed, command):
 
 
 @pytest.mark.ebpf
-@pytest.mark.lab
-def test_the_wheel_profiles_plans_and_applies(installed):
+@pytest.mark.lab("own")
+def test_the_wheel_profiles_plans_and_applies(installed, empty_lab):
     done = run("seimi-lab", "demo", "--json", timeout=800, **installed)
     result = json.loads(done.stdout)
     assert result["builds"]["gate-all"]["profile"]["switches"] > 0

@@ -9,6 +9,7 @@ from tests.toolchain.building import MODES, ROOT, cases_of, compile_program, run
 pytestmark = pytest.mark.lab
 
 CASES = cases_of("isolation.c")
+KEYLESS = pytest.mark.lab("keyless")
 
 
 @pytest.fixture(scope="module")
@@ -21,7 +22,7 @@ def program(folder):
     return compile_program(folder / "isolation", "isolation.c", "-O2")
 
 
-@pytest.fixture(scope="module")
+@pytest.fixture
 def keyless(boot_lab):
     return boot_lab(cpu_flags=("-pku",), module=False)
 
@@ -32,6 +33,7 @@ def test_isolation_holds(lab, program, mode, case):
     assert lab.run(program, case, env=MODES[mode]).stdout.endswith("passed\n")
 
 
+@KEYLESS
 @pytest.mark.parametrize(
     ("case", "attempt"),
     [
@@ -47,16 +49,19 @@ def test_without_keys_each_attempt_succeeds(keyless, program, case, attempt):
     assert attempt in done.stderr
 
 
-def test_only_an_isolated_program_has_the_filter(lab, keyless, folder):
+@pytest.mark.parametrize(
+    ("machine", "filters"), [("lab", 1), pytest.param("keyless", 0, marks=KEYLESS)]
+)
+def test_only_an_isolated_program_has_the_filter(request, machine, filters, folder):
     launcher = folder / "launcher"
     source = "#include <unistd.h>\nint main(int c, char **v) { return execvp(v[1], v + 1); }\n"
     run("seimi-cc", "-xc", "-", "-o", launcher, input=source)
     command = (launcher, "grep", "Seccomp_filters", "/proc/self/status")
-    env = {"SEIMI_ALLOW_UNISOLATED": "1"}
-    assert lab.run(*command, env=env).stdout == "Seccomp_filters:\t1\n"
-    assert keyless.run(*command, env=env).stdout == "Seccomp_filters:\t0\n"
+    done = request.getfixturevalue(machine).run(*command, env={"SEIMI_ALLOW_UNISOLATED": "1"})
+    assert done.stdout == f"Seccomp_filters:\t{filters}\n"
 
 
+@KEYLESS
 @pytest.mark.parametrize("value", [None, "", "0", "10"])
 def test_without_keys_a_program_refuses_to_start(keyless, program, value):
     env = {} if value is None else {"SEIMI_ALLOW_UNISOLATED": value}

@@ -89,7 +89,11 @@ def test_each_sandbox_that_keeps_a_server_from_the_device_is_told_apart(lab, tmp
 
 
 @pytest.mark.parametrize(
-    ("cpu", "emulator"), [("amd", "QEMU"), pytest.param("intel", "Bochs", marks=pytest.mark.slow)]
+    ("cpu", "emulator"),
+    [
+        ("amd", "QEMU"),
+        pytest.param("intel", "Bochs", marks=[pytest.mark.lab("intel"), pytest.mark.slow]),
+    ],
 )
 def test_under_an_emulator_calibrate_runs_every_loop_and_stores_nothing(boot_lab, cpu, emulator):
     lab = boot_lab(cpu=cpu)

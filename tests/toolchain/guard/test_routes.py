@@ -57,7 +57,10 @@ def reached(machine, *command):
     return targets
 
 
-@pytest.mark.parametrize(("kernel", "mode"), [("6.1", "hr3"), ("6.1", "gr0"), ("6.12", "gr0")])
+@pytest.mark.parametrize(
+    ("kernel", "mode"),
+    [("6.1", "hr3"), ("6.1", "gr0"), pytest.param("6.12", "gr0", marks=pytest.mark.lab("6.12"))],
+)
 def test_no_stray_argument_reaches_the_region_or_the_plan_table(boot_lab, programs, kernel, mode):
     routes, _ = programs
     targets = reached(boot_lab(kernel=kernel), routes, mode)
