@@ -10,8 +10,8 @@ import sys
 import tempfile
 from pathlib import Path
 
+from benchmarks.server_cpu import microseconds_per_request
 from seimi_lab.builds import build
-from seimi_lab.server import Server
 from seimi_lab.servers import serve
 
 _ROOT = Path(__file__).parents[1]
@@ -27,20 +27,16 @@ def _build_launcher(folder: Path) -> Path:
     return folder / "guarded"
 
 
-def _microseconds_per_request(server: Server) -> float:
-    before = server.cpu_seconds()
-    load = server.load("keepalive", requests=_REQUESTS)
-    assert load.failed == 0, load
-    return (server.cpu_seconds() - before) / load.requests * 1e6
-
-
 def _rounds(nginx: Path, launcher: Path) -> list[tuple[float, float]]:
     with (
         serve("nginx", nginx, workers=1) as plain,
         serve("nginx", nginx, workers=1, prefix=[launcher]) as guarded,
     ):
         return [
-            (_microseconds_per_request(plain), _microseconds_per_request(guarded))
+            (
+                microseconds_per_request(plain, _REQUESTS),
+                microseconds_per_request(guarded, _REQUESTS),
+            )
             for _ in range(_ROUNDS_PER_START)
         ]
 

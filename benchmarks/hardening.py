@@ -20,8 +20,8 @@ from pathlib import Path
 
 from iced_x86 import Decoder, Mnemonic
 
+from benchmarks.server_cpu import microseconds_per_request
 from seimi_lab.builds import build, command_path
-from seimi_lab.server import Server
 from seimi_lab.servers import serve
 from seimi_orchestrator.host.facts import has_protection_keys
 from seimi_toolchain.audit.image import read_image
@@ -35,13 +35,6 @@ _CLEAR_ECX = b"\x31\xc9"  # as long as CPUID
 
 # A plain program that this starts has a hardened one's seccomp filter, and nothing else of it.
 _LAUNCHER = "#include <unistd.h>\nint main(int c, char **v) { return execv(v[1], v + 1); }\n"
-
-
-def _microseconds_per_request(server: Server) -> float:
-    before = server.cpu_seconds()
-    load = server.load("keepalive", requests=_REQUESTS)
-    assert load.failed == 0, load
-    return (server.cpu_seconds() - before) / load.requests * 1e6
 
 
 def _unisolated(program: Path, folder: Path) -> Path:
@@ -68,11 +61,12 @@ def _unisolated(program: Path, folder: Path) -> Path:
 
 def _contenders(folder: Path) -> dict[str, list[Path]]:
     """Commands by name. The second plain server shows how much of a difference is noise."""
-    launcher, plain = folder / "launcher", build("nginx", "plain")
-    compile_ = [str(command_path("seimi-cc")), "-xc", "-", "-o", str(launcher)]
-    subprocess.run(compile_, input=_LAUNCHER, text=True, check=True)
+    plain = build("nginx", "plain")
     contenders = {"plain": [plain], "plain again": [plain]}
     if has_protection_keys():
+        launcher = folder / "launcher"
+        compile_ = [str(command_path("seimi-cc")), "-xc", "-", "-o", str(launcher)]
+        subprocess.run(compile_, input=_LAUNCHER, text=True, check=True)
         contenders["filter alone"] = [launcher, plain]
     for kind in _KINDS:
         contenders[f"{kind}, unisolated"] = [_unisolated(build("nginx", kind), folder / kind)]
@@ -96,7 +90,7 @@ def _one_start(
             server.load("keepalive", requests=_REQUESTS)
         for _ in range(_ROUNDS_PER_START):
             for name in chance.sample(list(servers), len(servers)):
-                costs[name].append(_microseconds_per_request(servers[name]))
+                costs[name].append(microseconds_per_request(servers[name], _REQUESTS))
     return costs
 
 

@@ -24,6 +24,7 @@ from typing import NamedTuple
 
 from scipy.stats import binom
 
+from benchmarks.server_cpu import microseconds_per_request
 from seimi_cli.tables import print_table
 from seimi_common.system import require_program
 from seimi_lab.builds import build
@@ -121,13 +122,6 @@ _TRACERS = {
 }
 
 
-def _microseconds_per_request(server: Server, requests: int) -> float:
-    before = server.cpu_seconds()
-    load = server.load("keepalive", requests)
-    assert not load.failed, load
-    return (server.cpu_seconds() - before) / requests * 1e6
-
-
 def _requests_per_second(server: Server) -> float:
     began = time.monotonic()
     return server.load("keepalive", 100_000).requests / (time.monotonic() - began)
@@ -144,7 +138,7 @@ def _round(server: Server, folder: Path, tracer: _Tracer, rate: float) -> tuple[
         with tracer.tracing(server, folder) if traced else nullcontext(server) as measured:
             os.sched_setaffinity(measured.workers()[0], _CPUS[-1:])
             measured.load("keepalive", warming)
-            costs[traced] = _microseconds_per_request(measured, requests)
+            costs[traced] = microseconds_per_request(measured, requests)
     return costs[False], costs[True]
 
 
