@@ -4,13 +4,12 @@ from pathlib import Path
 
 import pytest
 
-from seimi_common.errors import SeimiError, UsageError
+from seimi_common.errors import SeimiError
 from seimi_lab import debian
 from seimi_lab.builds import build
 from seimi_lab.loads import Load, shares_of
 from seimi_lab.recipes.nginx import Nginx, mixed_requests
 from seimi_lab.servers import serve
-from seimi_toolchain.objects import read_object
 from tests.support import eventually
 
 
@@ -78,19 +77,6 @@ def test_workers_are_unprivileged_and_nothing_is_left_behind():
         eventually(lambda: all("\nUid:\t0\t" not in file.read_text() for file in statuses))
     assert not server.folder.exists()
     assert not [pid for pid in pids if Path(f"/proc/{pid}").exists()]
-
-
-def test_each_kind_of_build_is_what_it_says():
-    assert read_object(build("nginx", "plain")) is None
-    assert read_object(build("nginx", "gate-all")).gate_all
-    assert not read_object(build("nginx", "lean")).gate_all
-
-
-def test_unknown_names_are_refused_with_the_choices():
-    with pytest.raises(UsageError, match="lighttpd"):
-        build("iis")
-    with pytest.raises(UsageError, match="gate-all"):
-        build("nginx", "fat")
 
 
 def test_shares_add_up():

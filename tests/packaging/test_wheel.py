@@ -14,6 +14,9 @@ from tests.support import run
 ROOT = Path(__file__).parents[2]
 COMMANDS = ["seimi-cc", "seimi-c++", "seimi-lab", "seimi-profile", "seimictl", "seimid"]
 
+# All of them, so that one worker runs them and the wheel is built once.
+pytestmark = pytest.mark.lab("own")
+
 
 @pytest.fixture(scope="module")
 def installed(tmp_path_factory):
@@ -39,7 +42,6 @@ def test_each_command_has_a_version_and_an_example(installed, command):
 
 
 @pytest.mark.ebpf
-@pytest.mark.lab("own")
 def test_the_wheel_profiles_plans_and_applies(installed, empty_lab):
     done = run("seimi-lab", "demo", "--json", timeout=800, **installed)
     result = json.loads(done.stdout)
