@@ -113,14 +113,20 @@ static bool upsets_qemu(const struct snippet *snippet)
 }
 
 /* When RCL or RCR faults, QEMU 7.2's flags vary from one run to the next, in ring 3 too. */
-static bool rotates_through_carry(const struct snippet *snippet)
+static bool faulted_in_rcl_or_rcr(const struct snippet *snippet, const struct ending *ending)
 {
-	static const char *const forms[] = { "\xc0\x10", "\xc1\x10", "\xd0\x10",
-					     "\xd1\x10", "\xd2\x10", "\xd3\x10" };
+	static const char prefixes[] = "\x26\x2e\x36\x3e\x64\x65\x66\x67\xf0\xf2\xf3";
+	const uint8_t *bytes = snippet->bytes;
 
-	for (size_t i = 0; i < ARRAY_SIZE(forms); i++)
-		if (contains(snippet, (struct pattern){ forms[i], 0x30, 0 }))
-			return true;
+	if (ending->signal == SIGTRAP)
+		return false;
+	for (size_t i = ending->offset; i < snippet->length - 1; i++) {
+		bool rex = (bytes[i] & 0xf0) == 0x40;
+		bool shifts = (bytes[i] & 0xfe) == 0xc0 || (bytes[i] & 0xfc) == 0xd0;
+
+		if (!rex && !memchr(prefixes, bytes[i], strlen(prefixes)))
+			return shifts && (bytes[i + 1] & 0x30) == 0x10;
+	}
 	return false;
 }
 
@@ -156,7 +162,7 @@ static void compare_case(struct tally *tally, bool qemu)
 	while (!run_snippet(&snippet, true, &gr0))
 		;
 
-	if (qemu && ring3.signal != SIGTRAP && rotates_through_carry(&snippet))
+	if (qemu && faulted_in_rcl_or_rcr(&snippet, &ring3))
 		gr0.flags = ring3.flags;
 	differs = difference(&ring3, &gr0);
 	if (!differs)
