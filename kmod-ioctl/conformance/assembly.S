@@ -97,6 +97,9 @@ launch_snippet:
 	mov	snippet_segment_base(%rip), %rax
 	wrfsbase %rax
 	wrgsbase %rax
+	mov	snippet_components(%rip), %eax
+	xor	%edx, %edx
+	xrstor	snippet_vectors(%rip)
 	test	%dil, %dil
 	jz	1f
 	ENTER

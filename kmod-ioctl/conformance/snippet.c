@@ -13,6 +13,8 @@
 #define CODE SLOT(SPARE_SLOT)
 #define BREAKPOINT 0xcc
 #define FLAG_RF 0x10000
+#define X87_AT_RESET 0x37f
+#define MXCSR_AT_RESET 0x1f80
 #define LOOP_MICROSECONDS 200000
 
 /* Shared with assembly.S. */
@@ -20,6 +22,8 @@ const uintptr_t snippet_address = CODE + PAGE / 2;
 const uintptr_t snippet_segment_base = SCRATCH_MIDDLE;
 uintptr_t snippet_thread_pointer;
 uint64_t snippet_registers[16];
+uint64_t snippet_components;
+struct _xstate snippet_vectors[PAGE / sizeof(struct _xstate)] __attribute__((aligned(64)));
 uint16_t snippet_first_cs;
 _Noreturn void launch_snippet(bool in_gr0);
 void snippet_signal_entry(int signal, siginfo_t *info, void *context);
@@ -64,6 +68,19 @@ static void trap_system_calls(void)
 		     &(struct sock_fprog){ ARRAY_SIZE(filter), filter }));
 }
 
+/* Without this, XSAVE would show what the C library last left in the vector registers. */
+__attribute__((target("xsave"))) static void prepare_vectors(void)
+{
+	struct _xstate *area = snippet_vectors;
+
+	snippet_components = _xgetbv(0) & VECTOR_COMPONENTS;
+	memset(snippet_vectors, 0x5a, sizeof(snippet_vectors));
+	memset(&area->fpstate, 0, offsetof(struct _fpstate, _st));
+	area->fpstate.cwd = X87_AT_RESET;
+	area->fpstate.mxcsr = MXCSR_AT_RESET;
+	area->xstate_hdr = (struct _xsave_hdr){ .xstate_bv = snippet_components };
+}
+
 void prepare_snippets(void)
 {
 	static const int signals[] = { SIGSEGV, SIGBUS, SIGILL, SIGFPE, SIGTRAP, SIGSYS, SIGPROF };
@@ -79,6 +96,7 @@ void prepare_snippets(void)
 	map_at(SCRATCH, PAGE);
 	memset(map_at(CODE, PAGE), BREAKPOINT, PAGE);
 	snippet_thread_pointer = _readfsbase_u64();
+	prepare_vectors();
 	trap_system_calls();
 }
 

@@ -11,6 +11,9 @@
 #define SCRATCH (SLOT(SPARE_SLOT) + (1UL << 36))
 #define SCRATCH_MIDDLE (SCRATCH + PAGE / 2)
 
+/* The XSAVE components of x87, SSE, AVX and AVX-512. A snippet finds a pattern in them. */
+#define VECTOR_COMPONENTS 0xe7
+
 /* Indices of snippet.registers. */
 enum { RAX, RCX, RDX, RBX, RBP, RSI, RDI, RSP = 15 };
 

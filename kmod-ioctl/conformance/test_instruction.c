@@ -141,6 +141,7 @@ static const struct instruction instructions[] = {
 	I("rsm", "\x0f\xaa"),
 	I("cpuid", "\x0f\xa2", .rax = 7),
 	I("rdpkru", "\x0f\x01\xee"),
+	I("xsave", "\x0f\xae\xa3\x00\xf8\xff\xff", .rax = VECTOR_COMPONENTS), /* to SCRATCH */
 	I("syscall", "\x0f\x05"),
 	I("int1", "\xf1"),
 	I("int3", "\xcc\x90"),
