@@ -90,7 +90,7 @@ class SegmentBlock(NamedTuple):
 
 def pack(words: bytes | bytearray) -> bytes:
     """The blob for some little-endian 32-bit words."""
-    return zlib.compress(words, 5)
+    return zlib.compress(words)
 
 
 def unpack(blob: bytes) -> Words:
