@@ -67,6 +67,7 @@ class Native(Place):
         self._processes: list[Process] = []
         self._starting = threading.Lock()
         self._folders: list[Path] = []
+        self._ports: set[int] = set()
 
     def start(
         self,
@@ -92,8 +93,12 @@ class Native(Place):
         return folder
 
     def free_port(self) -> int:
-        with socket.create_server(("127.0.0.1", 0)) as probe:
-            return int(probe.getsockname()[1])
+        while True:  # the kernel may offer a port again until its taker has bound it
+            with socket.create_server(("127.0.0.1", 0)) as probe:
+                port: int = probe.getsockname()[1]
+            if port not in self._ports:
+                self._ports.add(port)
+                return port
 
     def close(self) -> None:
         while self._processes:

@@ -115,7 +115,7 @@ class Place(ABC):
 
     @abstractmethod
     def free_port(self) -> int:
-        """A loopback port that nothing there listens on."""
+        """A loopback port that nothing there listens on, and that no earlier call gave."""
 
     @abstractmethod
     def close(self) -> None:

@@ -8,6 +8,7 @@ from seimi_common.errors import SeimiError
 from seimi_lab import debian
 from seimi_lab.builds import build
 from seimi_lab.loads import Load, shares_of
+from seimi_lab.native import Native
 from seimi_lab.recipes.nginx import Nginx, mixed_requests
 from seimi_lab.servers import serve
 from tests.support import eventually
@@ -77,6 +78,11 @@ def test_workers_are_unprivileged_and_nothing_is_left_behind():
         eventually(lambda: all("\nUid:\t0\t" not in file.read_text() for file in statuses))
     assert not server.folder.exists()
     assert not [pid for pid in pids if Path(f"/proc/{pid}").exists()]
+
+
+def test_no_port_is_given_out_twice():
+    with Native() as host:
+        assert len({host.free_port() for _ in range(1000)}) == 1000
 
 
 def test_shares_add_up():
