@@ -6,7 +6,7 @@ import random
 import re
 import signal
 import subprocess
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import pytest
@@ -55,8 +55,11 @@ def bpftrace(script, program, result):
             assert any(b"PROBES_ATTACHED" in line for line in tool.stderr), "bpftrace ended"
             yield
         finally:
-            tool.send_signal(signal.SIGINT)
-            tool.communicate()
+            # bpftrace 0.17 misses a SIGINT that comes between two of its polls.
+            while tool.returncode is None:
+                tool.send_signal(signal.SIGINT)
+                with suppress(subprocess.TimeoutExpired):
+                    tool.communicate(timeout=10)
 
 
 def perf_record(probed, data, *command):
