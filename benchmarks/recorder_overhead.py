@@ -12,7 +12,6 @@ import argparse
 import os
 import random
 import shutil
-import signal
 import statistics
 import subprocess
 import tempfile
@@ -24,6 +23,7 @@ from typing import NamedTuple
 
 from scipy.stats import binom
 
+from benchmarks.interrupting import interrupt
 from benchmarks.server_cpu import microseconds_per_request
 from seimi_cli.tables import print_table
 from seimi_common.system import require_program
@@ -67,7 +67,7 @@ def _attached(server: Server, *command: object) -> Iterator[Server]:
             assert tool.poll() is None, f"{command} ended with {tool.returncode}"
             yield server
         finally:
-            tool.send_signal(signal.SIGINT)
+            interrupt(tool)
 
 
 def _perf(server: Server, folder: Path) -> AbstractContextManager[Server]:

@@ -4,14 +4,14 @@
 import os
 import random
 import re
-import signal
 import subprocess
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
 
 import pytest
 
 import seimi_tracer
+from benchmarks.interrupting import interrupt
 from seimi_common.errors import SeimiError
 from seimi_tracer.foreign import import_foreign, recognises
 from seimi_tracer.profile import read_profile
@@ -55,11 +55,7 @@ def bpftrace(script, program, result):
             assert any(b"PROBES_ATTACHED" in line for line in tool.stderr), "bpftrace ended"
             yield
         finally:
-            # bpftrace 0.17 misses a SIGINT that comes between two of its polls.
-            while tool.returncode is None:
-                tool.send_signal(signal.SIGINT)
-                with suppress(subprocess.TimeoutExpired):
-                    tool.communicate(timeout=10)
+            interrupt(tool)
 
 
 def perf_record(probed, data, *command):
